@@ -37,7 +37,7 @@ def multiplies_bfloat16(device: torch.device) -> bool:
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def _is_cpu_float32(values: Tensor) -> bool:
+def is_cpu_float32(values: Tensor) -> bool:
     return values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
@@ -51,7 +51,7 @@ class Linear(nn.Linear):
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, through oneDNN where that is faster."""
     is_large = rows.ndim == 2 and rows.numel() * len(weight) >= _SMALLEST_ONEDNN_PRODUCT
-    if not (is_large and prefers_onednn() and _is_cpu_float32(rows)):
+    if not (is_large and prefers_onednn() and is_cpu_float32(rows)):
         return F.linear(rows, weight, bias)
     return onednn_linear(rows, weight, bias)
 
@@ -78,7 +78,7 @@ class RowConvolution(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         is_long = self.kernel_size[1] > _LONGEST_FAST_KERNEL and self.dilation[1] == 1
-        if not (is_long and self.in_channels > 1 and prefers_onednn() and _is_cpu_float32(input)):
+        if not (is_long and self.in_channels > 1 and prefers_onednn() and is_cpu_float32(input)):
             return super().forward(input)
         output: Tensor = _LongConvolution.apply(input, self.weight)  # type: ignore[no-untyped-call]
         return output
@@ -129,7 +129,7 @@ class Dropout(nn.Dropout):
 
 def gated_tanh(values: Tensor) -> Tensor:
     """`tanh(a)·σ(b)`, where `a` and `b` are the two halves of the last axis."""
-    if not _is_cpu_float32(values):
+    if not is_cpu_float32(values):
         content, gate = values.chunk(2, -1)
         return content.tanh() * gate.sigmoid()
     # tanh a = 2σ(2a) − 1, and one sigmoid of the whole is cheaper than a tanh of half.

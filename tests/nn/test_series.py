@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 import mil
 from mil.nn import Task
+from mil.nn.encoders.fourier import HOP, convolve_windows
 from mil.nn.encoders.series import FCN, GRUEncoder, InceptionTime
 from mil.nn.poolings.routed import RoutedPooling, sinusoids
 
@@ -65,6 +66,31 @@ def test_packed_series_get_the_features_of_each_series_alone(name, sizes):
     expected = torch.cat([plain_features(encoder, steps) for steps in bags])
     torch.testing.assert_close(encoder(bags.instances, bags.segments), expected)
     assert not encoder.context_free
+
+
+@pytest.mark.parametrize("sizes", [(96, 96), (50, 50), (130, 1, 47)])
+def test_the_route_through_spectra_gives_plain_features_and_gradients(sizes, monkeypatch):
+    # In float64, no rounding error can switch a ReLU or a maximum.
+    monkeypatch.setattr("mil.nn.encoders.series.is_cpu_float32", lambda _: True)
+    monkeypatch.setattr("mil.nn.encoders.series._Convolution.forward", None)
+    encoder = model_of(partial(InceptionTime, width=64)).encoder.double()
+    bags = series(sizes).to(dtype=torch.float64)
+    found = encoder(bags.instances, bags.segments)
+    torch.testing.assert_close(found, torch.cat([plain_features(encoder, each) for each in bags]))
+    weights, upstream = list(encoder.parameters()), torch.randn_like(found)
+    gradients = torch.autograd.grad(found, weights, upstream)
+    monkeypatch.undo()
+    direct = encoder(bags.instances, bags.segments)
+    torch.testing.assert_close(gradients, torch.autograd.grad(direct, weights, upstream))
+
+
+@pytest.mark.parametrize("taps", [1, 7, 40])
+def test_spectra_are_as_exact_as_float32_allows(taps):
+    generator = torch.Generator().manual_seed(taps)
+    windows = torch.randn(3, HOP + taps - 1, 5, generator=generator)
+    kernel = torch.randn(taps, 5, 4, generator=generator) / math.sqrt(5 * taps)
+    expected = sum(windows[:, k : k + HOP].double() @ kernel[k].double() for k in range(taps))
+    assert (convolve_windows(windows, kernel) - expected).abs().max() < 5e-6
 
 
 @pytest.mark.parametrize(("encoder", "reach"), [(FCN, 14), (partial(InceptionTime, width=16), 235)])

@@ -7,8 +7,12 @@ from torch import Tensor, nn
 
 from mil.bags.segments import Segments
 from mil.nn.encoders.basic import Encoder
+from mil.nn.encoders.fourier import HOP, convolve_windows
 from mil.nn.encoders.recurrence import gru_states
-from mil.nn.layers import Linear, RowConvolution
+from mil.nn.layers import Linear, RowConvolution, is_cpu_float32
+
+# With fewer channels, finding the spectra costs more than they save.
+_FEWEST_CHANNELS_FOR_SPECTRA = 16
 
 
 class _SeriesEncoder(Encoder):
@@ -105,12 +109,26 @@ class GRUEncoder(_SeriesEncoder):
         return segments.unpad(gru_states(self.gru, segments.pad(instances[mirror])))[mirror]
 
 
-def _extend(values: Tensor, segments: Segments, reach: int) -> Tensor:
-    """`(N, C)` to `(B, max_size + reach, C)`, with each series' first and last steps repeated."""
+def _gather(values: Tensor, segments: Segments, slots: Tensor) -> Tensor:
+    """`(N, C)` to `(B, len(slots), C)`. A slot beyond either end of a series repeats that end."""
     counts = segments.counts[:, None]
-    slots = torch.arange(segments.max_size + reach, device=values.device) - reach // 2
     rows = counts.cumsum(0) - counts + torch.minimum(slots.clamp(min=0), counts - 1)
     return values.index_select(0, rows.flatten()).view(*rows.shape, -1)
+
+
+def _extend(values: Tensor, segments: Segments, reach: int) -> Tensor:
+    """`(N, C)` to `(B, max_size + reach, C)`, with each series' first and last steps repeated."""
+    slots = torch.arange(segments.max_size + reach, device=values.device) - reach // 2
+    return _gather(values, segments, slots)
+
+
+def _peaks(values: Tensor, segments: Segments) -> Tensor:
+    """The largest of each step and its two neighbours, channel by channel."""
+    is_ragged = len(values) < len(segments) * segments.max_size
+    padded = _extend(values, segments, 0) if is_ragged else segments.pad(values)
+    image = padded[:, None].permute(0, 3, 1, 2)
+    peaks = nn.functional.max_pool2d(image, (1, 3), stride=1, padding=(0, 1))
+    return segments.unpad(peaks.permute(0, 2, 3, 1).flatten(1, 2))
 
 
 class _Convolution(nn.Module):
@@ -127,6 +145,21 @@ class _Convolution(nn.Module):
         return segments.unpad(self.filters(image).permute(0, 2, 3, 1).flatten(1, 2))
 
 
+def _through_spectra(values: Tensor, segments: Segments, layers: nn.ModuleList) -> Tensor:
+    """The outputs of undilated `_Convolution`s side by side, found as one convolution."""
+    kernels = [kernel[:, :, 0] for kernel in layers.parameters()]
+    reach = max(kernel.shape[2] for kernel in kernels) - 1
+    centred = []
+    for kernel in kernels:
+        before = reach // 2 - (kernel.shape[2] - 1) // 2
+        centred.append(nn.functional.pad(kernel, (before, reach + 1 - kernel.shape[2] - before)))
+    starts = torch.arange(0, segments.max_size, HOP, device=values.device) - reach // 2
+    slots = starts[:, None] + torch.arange(HOP + reach, device=values.device)
+    windows = _gather(values, segments, slots.flatten()).view(-1, HOP + reach, values.shape[1])
+    outputs = convolve_windows(windows, torch.cat(centred).permute(2, 1, 0))
+    return segments.unpad(outputs.view(len(segments), -1, outputs.shape[2])[:, : segments.max_size])
+
+
 class _Inception(nn.Module):
     def __init__(self, n_in: int, width: int) -> None:
         super().__init__()
@@ -140,9 +173,12 @@ class _Inception(nn.Module):
 
     def forward(self, values: Tensor, segments: Segments) -> Tensor:
         narrow = self.bottleneck(values)
-        branches = [convolution(narrow, segments) for convolution in self.convolutions]
-        peaks = nn.functional.max_pool1d(_extend(values, segments, 2).mT, 3, stride=1).mT
-        branches.append(self.after_max(segments.unpad(peaks)))
+        is_large = narrow.shape[1] >= _FEWEST_CHANNELS_FOR_SPECTRA and segments.max_size >= HOP
+        if is_large and is_cpu_float32(narrow):
+            branches = [_through_spectra(narrow, segments, self.convolutions)]
+        else:
+            branches = [convolution(narrow, segments) for convolution in self.convolutions]
+        branches.append(self.after_max(_peaks(values, segments)))
         return torch.relu_(self.norm(torch.cat(branches, 1)))
 
 
