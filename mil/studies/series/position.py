@@ -1,5 +1,6 @@
 """Jang & Kwon's Table 4 on WebTraffic, at three budgets."""
 
+import copy
 import hashlib
 from functools import cache, partial
 from typing import Any
@@ -15,6 +16,7 @@ from mil.nn.model import MILModel
 from mil.nn.poolings.routed import RoutedPooling
 from mil.readouts import predict
 from mil.readouts.ranking import aopcr, ndcg_at_n, term_logits
+from mil.studies.series.best_epoch import BestEpoch
 from mil.studies.study import Metrics, Settings, Study
 from mil.support.checkpoint import Checkpoint
 from mil.support.progress import logged
@@ -45,6 +47,7 @@ PUBLISHED: Settings = {
 }
 #: The published encoder for under half a core-hour. Nothing here was tuned.
 WIDE: Settings = PUBLISHED | {"schedule": "cosine", "learning_rate": 3e-3, "epochs": 60}
+EPOCHS_BETWEEN_SCORES = 100
 _ENCODERS = {"fcn": FCN, "inception-time": InceptionTime}
 
 
@@ -54,28 +57,56 @@ def fit(
     seed: int,
     device: torch.device,
     checkpoint: Checkpoint | None = None,
-) -> tuple[MILModel, History]:
-    """Train one column. The seed fixes the initial weights, the order of series and dropout."""
+    watched: Bags | None = None,
+) -> tuple[MILModel, History, Metrics]:
+    """Train one column. The seed fixes the initial weights, the order of series and dropout.
+
+    At a constant rate, the model keeps the epoch of lowest training loss in evaluation mode, as
+    published. The first epochs are then a whole run on a smaller budget. The third result is what
+    such runs score on `watched`, which has no part in training or in choosing the epoch.
+    """
     encoder = partial(_ENCODERS[settings["encoder"]], **settings["layers"])
     model = build_model(RoutedPooling, bags, encoder=encoder, seed=seed, **settings["options"])
     budget = {
         name: settings[name] for name in ("epochs", "batch_size", "learning_rate", "schedule")
     }
-    # The published protocol keeps the epoch of lowest training loss in evaluation mode.
-    judged_on = bags if settings["schedule"] == "constant" else None
-    return model, train(
-        model, bags, **budget, validation=judged_on, seed=seed, device=device, checkpoint=checkpoint
-    )
+    run = partial(train, model, **budget, seed=seed, device=device, checkpoint=checkpoint)
+    if settings["schedule"] != "constant":
+        return model, run(bags=bags), {}
+    best, state = BestEpoch(model, bags), {} if checkpoint is None else checkpoint.state
+
+    def judge(epoch: int) -> None:
+        state["kept"] = best.better_of(state.get("kept", {}), epoch)
+        if watched is not None and epoch % EPOCHS_BETWEEN_SCORES == 0:
+            kept = copy.deepcopy(model)
+            kept.load_state_dict(state["kept"]["weights"])
+            scores = _quick_scores(kept, watched) | {"best_epoch": state["kept"]["epoch"]}
+            named = {f"{name}_by_{epoch}": value for name, value in scores.items()}
+            state["curve"] = state.get("curve", {}) | named
+
+    def after_judging(epoch: int) -> Bags:
+        if epoch > 1:
+            judge(epoch - 1)
+        return bags
+
+    history = run(bags=after_judging)
+    judge(settings["epochs"])
+    model.load_state_dict(state["kept"]["weights"])
+    history.best_epoch = state["kept"]["epoch"]
+    return model, history, state.get("curve", {})
+
+
+def _quick_scores(model: MILModel, bags: Bags) -> Metrics:
+    return {
+        "bag_accuracy": float(np.mean(predict(model, bags).decisions == bags.labels)),
+        "ndcg": float(ndcg_at_n(bags, term_logits(model, bags)).mean()),
+    }
 
 
 def score(model: MILModel, bags: Bags) -> Metrics:
-    """Accuracy, AOPCR and NDCG@n, each a mean over the series."""
-    scores = term_logits(model, bags)
-    return {
-        "bag_accuracy": float(np.mean(predict(model, bags).decisions == bags.labels)),
-        "aopcr": float(aopcr(model, bags, scores).mean()),
-        "ndcg": float(ndcg_at_n(bags, scores).mean()),
-    }
+    """Accuracy, NDCG@n and AOPCR, each a mean over the series."""
+    by_removal = aopcr(model, bags, term_logits(model, bags))
+    return _quick_scores(model, bags) | {"aopcr": float(by_removal.mean())}
 
 
 @cache
@@ -104,8 +135,8 @@ def _run(
 ) -> Metrics:
     training, test = (bags.to(dtype=precision(scale, device.type)) for bags in _series(scale))
     with logged():
-        model, history = fit(settings, training, seed, device, checkpoint)
-    return score(model, test) | {"best_epoch": history.best_epoch}
+        model, history, curve = fit(settings, training, seed, device, checkpoint, test)
+    return score(model, test) | {"best_epoch": history.best_epoch} | curve
 
 
 def _probe(method: str, settings: Settings) -> dict[str, Any]:
@@ -116,7 +147,7 @@ def _probe(method: str, settings: Settings) -> dict[str, Any]:
     layers = settings["layers"]
     narrow = {"width": 8} if "width" in layers else {"widths": [8] * len(layers["widths"])}
     shrunk = settings | {"epochs": 5, "layers": layers | narrow}
-    model, history = fit(shrunk, bags, 0, torch.device("cpu"))
+    model, history, _ = fit(shrunk, bags, 0, torch.device("cpu"))
     return {"losses": history.train_loss, "metrics": score(model, bags)}
 
 
