@@ -125,7 +125,7 @@ def train(
         if checkpoint is not None and checkpoint.state:
             history, best_state = _restore(checkpoint.state, model, optimiser, shuffler)
         remaining = range(len(history.train_loss) + 1, epochs + 1)
-        for epoch in with_progress(remaining, "fitting", "epoch", progress):
+        for epoch in with_progress(remaining, "fitting", "epoch", progress, remaining.start - 1):
             if checkpoint is not None and epoch > remaining.start:
                 checkpoint.update(**_snapshot(model, optimiser, shuffler, history), best=best_state)
             current = _keep_near(model, numbered(source(epoch))) if callable(source) else source

@@ -29,7 +29,7 @@ def study(
     redo: Annotated[
         list[str] | None, typer.Option(help="Replace this method's records. May be repeated.")
     ] = None,
-    jobs: Annotated[int, typer.Option(help="Local processes, one thread each.")] = 1,
+    jobs: Annotated[int, typer.Option(help="Local processes.")] = 1,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler instead.")
     ] = None,
@@ -45,6 +45,7 @@ def study(
         Path | None,
         typer.Option(help="File of records. Default: data/runs/NAME.jsonl if full, else none."),
     ] = None,
+    threads: Annotated[int, typer.Option(help="Threads for each run.")] = 1,
 ) -> None:
     """Run a grid of methods, settings and seeds, skipping the runs already recorded."""
     from mil.studies import STUDIES, run_study
@@ -77,6 +78,7 @@ def study(
             scheduler=scheduler,
             device=device,
             progress=True,
+            threads=threads,
         )
     if report.records:
         typer.echo(summarise(report.records).to_string())

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ def run_study(
     device: str = "auto",
     progress: bool = False,
     on_attachment: Callable[[Record, Any], None] | None = None,
+    threads: int = 1,
 ) -> Tally:
     """Do the runs of `study` that `out` does not hold yet. Without `out`, nothing is written.
 
@@ -50,15 +52,18 @@ def run_study(
         methods: only these methods. Some studies take any key of `METHODS`.
         redo: methods to run again. Their old records go when the first new one is written.
         out: the file of records.
-        jobs: local processes, each on one thread.
+        jobs: local processes.
         scheduler: the address of a Dask scheduler to use instead.
         device: resolved by the process that does the run.
         progress: show a bar with the time left.
         on_attachment: stores what a run returned as its `attachment`, before the run is recorded.
+        threads: for each run. More than one suits a single long run, and changes its rounding.
     """
     seeds = (study.seeds if scale == "full" else 1) if seeds is None else seeds
     if seeds < 1 or jobs < 1:
         raise ValueError(f"seeds and jobs must be at least 1, got {seeds} and {jobs}.")
+    if threads < 1:
+        raise ValueError(f"threads must be at least 1, got {threads}.")
     study = study.with_methods([*methods, *redo])
     plan = study.plan(scale, seeds)
     for method in [*methods, *redo]:
@@ -96,6 +101,7 @@ def run_study(
 
     report = Tally()
     pending = [key for key in plan if key_of(key) not in done]
+    execute = partial(study.execute, device=device, threads=threads)
     already = len(plan) - len(pending)
     with (
         _backend(scheduler, jobs) as n_jobs,
@@ -108,7 +114,7 @@ def run_study(
             disable=not progress,
         ) as bar,
     ):
-        for key, result in _outcomes(study, pending, device, n_jobs):
+        for key, result in _outcomes(execute, pending, n_jobs):
             if isinstance(result, str):
                 report.failures.append(f"{key['method']}, seed {key['seed']}: {result}")
                 if progress:
@@ -124,21 +130,23 @@ def _read_if_there(path: Path | None) -> list[Record]:
     return read_records(path) if path is not None and path.exists() else []
 
 
-def _attempt(study: Study, key: Record, device: str) -> Outcome:
+def _attempt(execute: Callable[[Record], Record], key: Record) -> Outcome:
     try:
-        return key, study.execute(key, device)
+        return key, execute(key)
     except Exception as error:
         return key, f"{type(error).__name__}: {error}"
 
 
-def _outcomes(study: Study, keys: list[Record], device: str, n_jobs: int) -> Iterator[Outcome]:
+def _outcomes(
+    execute: Callable[[Record], Record], keys: list[Record], n_jobs: int
+) -> Iterator[Outcome]:
     """Every run's outcome, as it ends. A run that kills its process fails alone."""
 
     def attempt_all(batch: list[Record]) -> Iterator[Outcome]:
         parallel = Parallel(
             n_jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all"
         )
-        yield from parallel(delayed(_attempt)(study, key, device) for key in batch)
+        yield from parallel(delayed(_attempt)(execute, key) for key in batch)
 
     pending = list(keys)
     while pending:

@@ -101,8 +101,8 @@ class Study:
 
         return replace(self, grid=grid, methods={**self.methods, **registered(*added)})
 
-    def execute(self, key: Record, device: str) -> Record:
-        """Do the run that `key` describes, on one thread, so that no result depends on `--jobs`."""
+    def execute(self, key: Record, device: str, threads: int = 1) -> Record:
+        """Do the run that `key` describes. Its rounding depends on `threads`, not on `--jobs`."""
         resolved = resolve_device(device)
         method, settings = key["method"], key["settings"]
         for name, pooling in self.methods.items():
@@ -112,7 +112,7 @@ class Study:
                 f"This worker finds other data ({found.get('source')}) than the study was started "
                 f"with ({key['data'].get('source')}). Give it the same MIL_DATA or MIL_STUDY_DATA."
             )
-        with _one_thread():
+        with _limited_to(threads):
             probe = self.probe(method, settings)
             start = time.perf_counter()
             arguments = method, settings, key["scale"], key["seed"], resolved
@@ -126,6 +126,8 @@ class Study:
             seconds = time.perf_counter() - start
         # Beside its metrics, a run may return arrays that are too large for a record.
         extra = {"attachment": metrics.pop("attachment")} if "attachment" in metrics else {}
+        if threads > 1:
+            extra["threads"] = threads
         versions = {name: version(name) for name in ("mil-book", "torch", "numpy", "scikit-learn")}
         return (
             key
@@ -156,14 +158,14 @@ def _checkpoint(key: Record, device: torch.device, probe: dict[str, Any]) -> Che
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def _limited_to(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
     try:
-        with threadpool_limits(1):  # for scikit-learn and NumPy
+        with threadpool_limits(threads):  # for scikit-learn and NumPy
             yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
 
 
 @cache

@@ -31,20 +31,32 @@ def logged() -> Iterator[None]:
 
 
 def progress(
-    items: Collection[Item], doing: str, unit: str, show: bool | None = None
+    items: Collection[Item], doing: str, unit: str, show: bool | None = None, earlier: int = 0
 ) -> Iterator[Item]:
-    """`items`, with progress on standard error. By default a stored notebook gets none."""
+    """`items`, with progress on standard error. By default a stored notebook gets none.
+
+    The count goes on from `earlier`, the number of items done before the work was resumed.
+    """
     from tqdm import tqdm  # `mil --help` need not wait for it
 
+    total = earlier + len(items)
     if show is False or not (show or sys.stderr.isatty() or _is_logged):
         yield from items
     elif show or sys.stderr.isatty():
-        yield from tqdm(items, doing, unit=unit, leave=bool(show), delay=0 if show else 1)
+        yield from tqdm(
+            items,
+            doing,
+            total,
+            initial=earlier,
+            unit=unit,
+            leave=bool(show),
+            delay=0 if show else 1,
+        )
     else:
         start = last = time.monotonic()
         for done, item in enumerate(items, 1):
             yield item
             if (now := time.monotonic()) - last >= SECONDS_BETWEEN_LINES:
                 left = tqdm.format_interval((now - start) / done * (len(items) - done))
-                print(f"{doing}: {unit} {done} of {len(items)}, {left} left", file=sys.stderr)
+                print(f"{doing}: {unit} {earlier + done} of {total}, {left} left", file=sys.stderr)
                 last = now

@@ -108,7 +108,7 @@ def test_the_table_renders_from_whatever_is_recorded():
     assert table["seeds"].tolist() == [2, 2, 2, 2, 2, 0, 2]
 
 
-def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_path):
+def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr("mil.studies.study.cache_folder", lambda: tmp_path)
     monkeypatch.setattr("mil.support.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr("mil.support.checkpoint._SHARE_OF_TIME", np.inf)
@@ -129,8 +129,10 @@ def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_pat
     monkeypatch.setattr("mil.training.run_epoch", dying)
     with pytest.raises(KeyboardInterrupt):
         study.execute(key, "cpu")
+    monkeypatch.setattr("mil.support.progress.SECONDS_BETWEEN_LINES", 0)
     with pytest.warns(UserWarning, match="Resuming"):
         resumed = study.execute(key, "cpu")
+    assert "epoch 3 of 3" in capsys.readouterr().err
     assert epochs == [1, 2, 3, 3] and resumed["metrics"] == whole["metrics"]
     assert "ndcg_by_1" in resumed["metrics"]
     assert not list(tmp_path.glob("checkpoints/*"))

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from mil.cli import app
@@ -203,3 +204,14 @@ def test_a_worker_with_other_data_refuses_the_run():
 
 def test_the_help_names_every_study():
     assert tuple(STUDIES) == STUDY_NAMES
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_run_has_the_threads_that_were_asked_for(toy, tmp_path, jobs):
+    study, before = toy(tmp_path, ["counts"]), torch.get_num_threads()
+    (usual,), (more,) = (run_study(study, jobs=jobs, threads=n).records for n in (1, 2))
+    assert usual["metrics"]["threads"] == 1 and "threads" not in usual
+    assert more["metrics"]["threads"] == more["threads"] == 2
+    assert torch.get_num_threads() == before
+    with pytest.raises(ValueError, match="threads must be at least 1"):
+        run_study(study, threads=0)

@@ -7,6 +7,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from mil.studies import STUDIES, run_study
 from mil.studies.digits import experiment as digit_experiment
 from mil.studies.study import Study
@@ -22,6 +24,8 @@ def run(method, settings, scale, seed, device):
     folder = Path(settings["folder"])
     with (folder / "started").open("a") as log:
         log.write(f"{method} {seed}\n")
+    if method == "counts":
+        return {"threads": torch.get_num_threads()}
     if method == "raises":
         raise RuntimeError("a planted fault")
     if method == "dies":
