@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from mil.nn.encoders.series import FCN
 from mil.nn.poolings.routed import RoutedPooling
 from mil.studies.series.best_epoch import BestEpoch
 from mil.studies.series.position import COLUMNS, COMPACT, POSITION, POSITION_PUBLISHED, fit, score
-from mil.studies.series.position_table import beside, status
+from mil.studies.series.position_table import beside, changes, status
 from mil.training import run_epoch
 
 TABLE = published("jang-kwon-table-4")
+DATA = Path(__file__).parents[2] / "data"
 CPU = torch.device("cpu")
 CONSTANT = COMPACT | {
     "schedule": "constant",
@@ -106,6 +108,25 @@ def test_the_table_renders_from_whatever_is_recorded():
     table = beside(TABLE, partial)
     assert table["our NDCG@n"][["default", "rnn-att"]].tolist() == ["0.676 ± 0.000", "–"]
     assert table["seeds"].tolist() == [2, 2, 2, 2, 2, 0, 2]
+
+
+def test_changes_pair_runs_by_seed_whatever_their_order():
+    rows = [("pe-all", 1, 0.75), ("default", 0, 0.5), ("default", 1, 0.25), ("pe-all", 0, 0.375)]
+    runs = pd.DataFrame(rows, columns=["method", "seed", "ndcg"])
+    assert changes(runs, "ndcg").to_dict() == {"pe-all": {0: -0.125, 1: 0.5}}
+
+
+def test_the_committed_checkpoint_resumes_the_published_run(monkeypatch):
+    def stop(model, optimiser, bags, *arguments):
+        if len(bags) == 500:  # not the probe
+            raise InterruptedError(arguments[3])
+        return run_epoch(model, optimiser, bags, *arguments)
+
+    monkeypatch.setattr("mil.studies.study.cache_folder", lambda: DATA)
+    monkeypatch.setattr("mil.training.run_epoch", stop)
+    with pytest.warns(UserWarning, match="Resuming"), pytest.raises(InterruptedError) as stopped:
+        POSITION_PUBLISHED.execute(POSITION_PUBLISHED.plan("full", 1)[0], "cpu")
+    assert 1 < stopped.value.args[0] <= 1500
 
 
 def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_path, capsys):

@@ -27,6 +27,12 @@ def beside(published: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def changes(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Each model's `metric` minus the default's with the same seed: a row for each seed."""
+    by_seed = runs.pivot(index="seed", columns="method", values=metric)
+    return by_seed.drop(columns="default").sub(by_seed["default"], axis="index")
+
+
 def status(runs: pd.DataFrame, prefix: str) -> str:
     """A sentence on what is recorded, and on the paper's comparisons for `"pe"` or `"rnn"`."""
     if runs.empty:
