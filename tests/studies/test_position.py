@@ -129,6 +129,12 @@ def test_the_committed_checkpoint_resumes_the_published_run(monkeypatch):
     assert 1 < stopped.value.args[0] <= 1500
 
 
+def test_the_unfinished_run_passed_the_published_ndcg_as_the_chapter_says():
+    (path,) = (DATA / "checkpoints").iterdir()
+    curve = torch.load(path)["state"]["curve"]
+    assert curve["ndcg_by_100"] > TABLE.set_index("method").ndcg["default"]
+
+
 def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr("mil.studies.study.cache_folder", lambda: tmp_path)
     monkeypatch.setattr("mil.support.checkpoint.SECONDS_BETWEEN_SAVES", 0)
