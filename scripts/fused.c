@@ -9,7 +9,12 @@
 // steps are counted from a window's middle, so a window splits into an even and an odd half.
 enum { STEPS = 1008, HOP = 48, WINDOWS = 21, HALF = 44, EDGE = 20, THIN = 32, OUT = 96 };
 enum { PAIRS = 2 * WINDOWS, MIXING = 2 * THIN * OUT };
-typedef float lanes __attribute__((vector_size(64), aligned(4)));
+#ifdef __AVX512F__
+#define LANES 16
+#else
+#define LANES 8
+#endif
+typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4)));
 #define UP_TO(i, n) for (long i = 0; i < (n); i++)
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") UP_TO(i, n)
 #define CHANNELS(n) _Pragma("omp simd") UP_TO(c, n)
@@ -23,18 +28,19 @@ static inline __attribute__((always_inline)) void product(
     int high, int wide, int add, long m, long n, long k, const float *a, long a_row, long a_column,
     const float *b, long b_row, float *c, long c_row) {
   const float *next = ahead, *other = also;
-  for (long j = 0; j < n; j += 16 * wide)
+  // Narrower vectors come with half as many registers.
+  if (LANES == 8) high = m % 6 ? 4 : 6, wide = high == 4 && n % 24 == 0 ? 3 : 2;
+  for (long j = 0; j < n; j += LANES * wide)
     for (long i = 0; i < m; i += high) {
       lanes sum[12][6];
       UNROLLED(r, high) UNROLLED(v, wide)
-        sum[r][v] = add ? *(lanes *)(c + (i + r) * c_row + j + 16 * v) : (lanes){0};
+        sum[r][v] = add ? *(lanes *)(c + (i + r) * c_row + j + LANES * v) : (lanes){0};
       _Pragma("GCC unroll 2") UP_TO(p, k) {
-        __builtin_prefetch(next += 8, 0, 2);
-        __builtin_prefetch(other += 8, 0, 2);
+        if (LANES == 16) __builtin_prefetch(next += 8, 0, 2), __builtin_prefetch(other += 8, 0, 2);
         UNROLLED(r, high) UNROLLED(v, wide)
-          sum[r][v] += a[(i + r) * a_row + p * a_column] * *(lanes *)(b + p * b_row + j + 16 * v);
+          sum[r][v] += a[(i + r) * a_row + p * a_column] * *(lanes *)(b + p * b_row + j + LANES * v);
       }
-      UNROLLED(r, high) UNROLLED(v, wide) *(lanes *)(c + (i + r) * c_row + j + 16 * v) = sum[r][v];
+      UNROLLED(r, high) UNROLLED(v, wide) *(lanes *)(c + (i + r) * c_row + j + LANES * v) = sum[r][v];
     }
   ahead = next, also = other;
 }
