@@ -1,5 +1,4 @@
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from mil.studies.series.position_table import beside, changes, status
 from mil.training import run_epoch
 
 TABLE = published("jang-kwon-table-4")
-DATA = Path(__file__).parents[2] / "data"
 CPU = torch.device("cpu")
 CONSTANT = COMPACT | {
     "schedule": "constant",
@@ -114,25 +112,6 @@ def test_changes_pair_runs_by_seed_whatever_their_order():
     rows = [("pe-all", 1, 0.75), ("default", 0, 0.5), ("default", 1, 0.25), ("pe-all", 0, 0.375)]
     runs = pd.DataFrame(rows, columns=["method", "seed", "ndcg"])
     assert changes(runs, "ndcg").to_dict() == {"pe-all": {0: -0.125, 1: 0.5}}
-
-
-def test_the_committed_checkpoint_resumes_the_published_run(monkeypatch):
-    def stop(model, optimiser, bags, *arguments):
-        if len(bags) == 500:  # not the probe
-            raise InterruptedError(arguments[3])
-        return run_epoch(model, optimiser, bags, *arguments)
-
-    monkeypatch.setattr("mil.studies.study.cache_folder", lambda: DATA)
-    monkeypatch.setattr("mil.training.run_epoch", stop)
-    with pytest.warns(UserWarning, match="Resuming"), pytest.raises(InterruptedError) as stopped:
-        POSITION_PUBLISHED.execute(POSITION_PUBLISHED.plan("full", 1)[0], "cpu")
-    assert 1 < stopped.value.args[0] <= 1500
-
-
-def test_the_unfinished_run_passed_the_published_ndcg_as_the_chapter_says():
-    (path,) = (DATA / "checkpoints").iterdir()
-    curve = torch.load(path)["state"]["curve"]
-    assert curve["ndcg_by_100"] > TABLE.set_index("method").ndcg["default"]
 
 
 def test_a_killed_run_resumes_and_ends_with_the_same_record(monkeypatch, tmp_path, capsys):

@@ -19,6 +19,12 @@ def cell_of(record):
     return json.dumps([record["method"], record["settings"]], sort_keys=True)
 
 
+def expected_grid(name):
+    """The manual says that of the 1,500-epoch study, only the default model was run."""
+    grid = STUDIES[name].grid("full")
+    return [cell for cell in grid if name != "position-published" or cell[0] == "default"]
+
+
 CELLS = {}
 for records in COMMITTED.values():
     for record in records:
@@ -59,7 +65,7 @@ def test_a_probe_notices_a_change_of_behaviour(monkeypatch):
 
 @pytest.mark.parametrize("name", COMMITTED)
 def test_committed_records_are_on_the_grid_and_skip_no_seed(name):
-    grid = STUDIES[name].grid("full")
+    grid = expected_grid(name)
     cells = {cell_of({"method": method, "settings": settings}) for method, settings in grid}
     assert {cell_of(record) for record in COMMITTED[name]} == cells
     for cell in cells:
@@ -80,7 +86,7 @@ def test_committed_records_name_the_data_that_the_study_reads(name):
 @pytest.mark.parametrize("name", COMMITTED)
 def test_every_cell_has_its_own_row_in_the_summary(name):
     summary = summarise(COMMITTED[name])
-    assert len(summary) == len(STUDIES[name].grid("full")) and len(summary.columns) > 1
+    assert len(summary) == len(expected_grid(name)) and len(summary.columns) > 1
     assert summary.seeds.sum() == len(COMMITTED[name])
 
 
