@@ -91,6 +91,7 @@ def test_table_4_appears_when_its_records_do(copy: Path) -> None:
     before = Pages(copy)
     assert "has no full runs" in before.render(FRONT)
     assert "**`position`**" in before.render(TEMPLATES["departures"])
+    assert "`position` has 0" not in before.render(TEMPLATES["departures"])
 
     example = committed_records(ROOT, "nested")[0] | {"seconds": 360}
     records = [
